@@ -6,8 +6,7 @@ import argparse
 from typing import Any
 
 from gpupeer._cli import options
-from gpupeer._measure.runner import open_runner
-from gpupeer._model.arguments import sample_count
+from gpupeer._worker.sessions import head_start
 
 # These commands run many matrices, for scripts that expect no time limit. Hangs are still caught.
 DEFAULT_TIMEOUT_S = 3600.0
@@ -47,11 +46,19 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return _nvbandwidth(arguments) if arguments.tool == "nvbandwidth" else _sample(arguments)
+    is_nvbandwidth = arguments.tool == "nvbandwidth"
+    if is_nvbandwidth and (arguments.list or arguments.version):
+        from gpupeer._compat.nvbandwidth_output import banner, listing
+
+        print(listing() if arguments.list else "\n".join(banner(simulated=False)))
+        return 0
+    with head_start("inventory"):
+        return _nvbandwidth(arguments) if is_nvbandwidth else _sample(arguments)
 
 
 def _sample(arguments: argparse.Namespace) -> int:
     from gpupeer._compat.p2p_sample import Run
+    from gpupeer._measure.runner import open_runner
 
     with open_runner(arguments.tool, timeout=arguments.timeout, progress=False) as runner:
         runner.start_gpus_ahead()
@@ -65,10 +72,9 @@ def _nvbandwidth(arguments: argparse.Namespace) -> int:
     from gpupeer._compat import nvbandwidth
     from gpupeer._compat import nvbandwidth_output as output
     from gpupeer._measure.catalogue import Effort
+    from gpupeer._measure.runner import open_runner
+    from gpupeer._model.arguments import sample_count
 
-    if arguments.list or arguments.version:
-        print(output.listing() if arguments.list else "\n".join(output.banner(simulated=False)))
-        return 0
     form = "json" if arguments.json else arguments.format or "text"
     cases = nvbandwidth.choose_cases(arguments.testcase, arguments.testcasePrefixes)
     size = arguments.bufferSize and arguments.bufferSize << 20
