@@ -23,9 +23,9 @@ from gpupeer._base.errors import (
     WorkerTimeoutError,
 )
 from gpupeer._cuda.runtime import exception_for
+from gpupeer._measure import steadiness
 from gpupeer._measure.experiments import Experiment, Fit
 from gpupeer._measure.probes import Start
-from gpupeer._measure.steadiness import pooled, revisit
 from gpupeer._measure.tasks import Outcome, Task
 from gpupeer._model import arguments
 from gpupeer._model.device import Device
@@ -40,7 +40,6 @@ HANG_S = 3.0
 # A driver call that never returns is beyond the core's reach, so the caller has a limit too.
 STUCK_CALL_S = 7.0
 CLEAN_UP_S = 2.0
-MOST_REVISITS, REVISIT_S = 4, 0.08
 
 
 class Inventory(NamedTuple):
@@ -235,11 +234,13 @@ class Runner:
         )
         self.require_room(tasks)
         outcomes: dict[Task, Outcome] = {}
+        begun = math.inf
         for task in self.progress.over(tasks):
-            outcomes[task] = outcome = self.run(task)
+            outcomes[task] = outcome = self.run(steadiness.first_visit(task))
+            begun = min(begun, clock.now())  # not before, as starting a GPU samples nothing
             if outcome.failure and outcome.failure.kind == "no-library":
                 raise MissingLibraryError(outcome.failure.detail)
-        self._revisit_unsteady(outcomes)
+        self._revisit(outcomes, begun)
         return [
             outcomes[each] if isinstance(each, Task) else Outcome(None, each) for each in planned
         ]
@@ -275,20 +276,22 @@ class Runner:
             except Error:
                 self._replace_spoilt_worker()
 
-    def _revisit_unsteady(self, outcomes: dict[Task, Outcome]) -> None:
-        """Others' use of the host's memory comes in spells, longer than one cell's samples take.
-
-        So more samples at once do not help, and samples spread over time do.
-        """
-        due = clock.now()
-        for _ in range(MOST_REVISITS):
-            again = {task: visit for task in outcomes if (visit := revisit(outcomes[task]))}
-            if not again or self.remaining_s < self.spent_s:
+    def _revisit(self, outcomes: dict[Task, Outcome], begun: float) -> None:
+        """In rounds, so that each cell's visits are spread over the whole time."""
+        due = begun
+        for visits in range(1, steadiness.MOST_VISITS):
+            again = {task: steadiness.revisit(task, outcomes[task], visits) for task in outcomes}
+            if not any(again.values()) or self.remaining_s < self.spent_s:
                 return
-            time.sleep(max(due - clock.now(), 0))
-            due = clock.now() + REVISIT_S
+            end = begun + steadiness.WATCH_S if visits >= steadiness.FEWEST_VISITS else math.inf
+            due = max(due + steadiness.VISITS_APART_S, clock.now())
+            if not self.inventory.simulated:  # a simulated host has no spells to wait out
+                time.sleep(max(min(due, end) - clock.now(), 0))
             for task, visit in again.items():
-                outcomes[task] = pooled(outcomes[task], self.run(visit))
+                if clock.now() >= end:
+                    return
+                if visit:
+                    outcomes[task] = steadiness.pooled(outcomes[task], self.run(visit))
 
     def _receive(self, limit_s: float) -> Any:
         self.session.unanswered.popleft()

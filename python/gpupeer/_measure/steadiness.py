@@ -1,15 +1,24 @@
-"""How well a cell's samples agree, and how to add to those that do not."""
+"""How well a cell's samples agree, and how to add to those that do not.
+
+Others' use of the host's memory comes in spells that outlast one visit to a cell. So more samples
+at once do not help a host link's figure, and samples spread over time do.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from gpupeer._measure.experiments import Experiment
-from gpupeer._measure.tasks import Outcome
+from gpupeer._measure.tasks import Outcome, Task
 
-STEADY_WITHIN = 0.01
-SAMPLES_IN_A_VISIT = 4
+STEADY_SPREAD = 0.01
+FEWEST_VISITS, MOST_VISITS = 3, 7
+SAMPLES_IN_A_REVISIT = 2
+VISITS_APART_S = 0.09
+WATCH_S = 0.58  # about as long as one of nvbandwidth's tests sees of the host
+LONG_ENOUGH_US = 100_000  # copies this long average over spells by themselves
 
 
 def median_and_spread(values: Sequence[float]) -> tuple[float, float]:
@@ -18,23 +27,29 @@ def median_and_spread(values: Sequence[float]) -> tuple[float, float]:
     return median, (high - low) / median if median else 0
 
 
-def revisit(outcome: Outcome) -> Experiment | None:
+def first_visit(task: Task) -> Task:
+    """Kept short if others will follow, or one moment would outvote them."""
+    return task.sampled(max_samples=task.sampling.min_samples) if _is_revisited(task) else task
+
+
+def revisit(task: Task, so_far: Outcome, visits: int) -> Experiment | None:
     """More samples of the same size, for a host link's figure that is not yet known well."""
-    task, count = outcome.task, len(outcome.samples)
-    if outcome.failure or not isinstance(task, Experiment) or not count:
+    times_us = [sample.elapsed_us for sample in so_far.samples]
+    if so_far.failure or not _is_revisited(task) or sum(times_us) >= LONG_ENOUGH_US:
         return None
-    first, adapts = task.transfers[0], task.sampling.min_samples < task.sampling.max_samples
-    if not adapts or "host" not in first.path.ends:
+    # Samples inside one spell agree closely, so only several visits can show that a link is steady.
+    _, spread = median_and_spread(times_us)
+    if visits >= FEWEST_VISITS and spread <= STEADY_SPREAD:
         return None
-    _, spread = median_and_spread([sample.elapsed_us for sample in outcome.samples])
-    if 1.58 * spread / math.sqrt(count) <= STEADY_WITHIN:  # as in the core
-        return None
+    # Loads differ from one multiprocessor to the next, so each visit must try the same ones.
+    samples = task.sampling.min_samples if task.transfers[0].only_loads else SAMPLES_IN_A_REVISIT
     return task.sampled(
-        min_size=outcome.size,
-        max_size=outcome.size,
-        max_repeats=outcome.repeats,
+        min_size=so_far.size,
+        max_size=so_far.size,
+        max_repeats=so_far.repeats,
         target_us=math.inf,
-        max_samples=max(SAMPLES_IN_A_VISIT, task.sampling.min_samples),
+        min_samples=samples,
+        max_samples=samples,
     )
 
 
@@ -45,6 +60,15 @@ def pooled(earlier: Outcome, later: Outcome) -> Outcome:
     if later.failure or (later.size, later.repeats) != (earlier.size, earlier.repeats):
         return earlier
     return earlier._replace(samples=earlier.samples + later.samples)
+
+
+def _is_revisited(task: Task) -> TypeGuard[Experiment]:
+    """A host link's experiment, unless the user fixed its number of samples."""
+    return (
+        isinstance(task, Experiment)
+        and "host" in task.paths[0].ends
+        and task.sampling.min_samples < task.sampling.max_samples
+    )
 
 
 def _quantile(ordered: Sequence[float], fraction: float) -> float:
