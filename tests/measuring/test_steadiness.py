@@ -6,7 +6,9 @@ import pytest
 
 import gpupeer
 from gpupeer._base import clock
-from gpupeer._measure import runner, steadiness
+from gpupeer._measure import catalogue, runner, steadiness
+from gpupeer._measure.experiments import Transfer
+from gpupeer._model.path import Path
 
 
 @pytest.fixture
@@ -104,3 +106,11 @@ def test_a_link_within_the_gpus_is_visited_once(slowed):
 def test_a_number_of_samples_that_the_user_fixed_is_kept(slowed):
     slowed(2)
     assert (gpupeer.host_bandwidth(samples=3).samples == 3).all()
+
+
+def test_a_proof_of_a_host_link_has_no_samples_to_add_to(simulate):
+    simulate("single")
+    proof = catalogue.proof(Transfer(Path("host", 0), 0), 1 << 20)
+    with runner.open_runner("proof", None, None, False) as opened:
+        (outcome,) = opened.run_all([proof])
+    assert (outcome.task, outcome.failure, outcome.samples) == (proof, None, ())

@@ -23,7 +23,8 @@ LONG_ENOUGH_US = 100_000  # copies this long average over spells by themselves
 
 def median_and_spread(values: Sequence[float]) -> tuple[float, float]:
     """The spread is the interquartile range over the median."""
-    low, median, high = (_quantile(sorted(values), share) for share in (0.25, 0.5, 0.75))
+    ordered = sorted(values)
+    low, median, high = (_quantile(ordered, share) for share in (0.25, 0.5, 0.75))
     return median, (high - low) / median if median else 0
 
 
@@ -63,10 +64,11 @@ def pooled(earlier: Outcome, later: Outcome) -> Outcome:
 
 
 def _is_revisited(task: Task) -> TypeGuard[Experiment]:
-    """A host link's experiment, unless the user fixed its number of samples."""
+    """A host link's timed experiment, unless the user fixed its number of samples."""
     return (
         isinstance(task, Experiment)
         and "host" in task.paths[0].ends
+        and not task.sampling.prove
         and task.sampling.min_samples < task.sampling.max_samples
     )
 
