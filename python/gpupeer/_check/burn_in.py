@@ -146,7 +146,7 @@ class BurnIn:
         self._checked_bytes += copy_bytes(outcome) * (len(outcome.samples) + 1)
         path, gpu, engine, *_ = task.transfers[0]
         is_plain = (engine, path.mapping) == ("copy", "peer") and (
-            gpu == path.source or "host" in path.ends
+            gpu == path.source or path.is_host_link
         )
         if is_plain and not outcome.failure:
             self._add(_series_of(path), gpu, cell_of(outcome, total_gbps).value)
@@ -184,6 +184,6 @@ def _is_handshake(batch: Sequence[Task]) -> bool:
 
 
 def _series_of(path: Path) -> str:
-    if "host" in path.ends:
+    if path.is_host_link:
         return "From the host" if path.source == "host" else "To the host"
     return "Local copy" if path.is_local else "To a peer"

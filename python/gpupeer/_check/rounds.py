@@ -61,7 +61,7 @@ class Wires:
         yield from task.gpus
         for path in task.paths if isinstance(task, Experiment) else ():
             # A proof is not timed. A host link's still waits, so that little memory is pinned.
-            if "host" in path.ends or not (isinstance(task, Experiment) and task.sampling.prove):
+            if path.is_host_link or not (isinstance(task, Experiment) and task.sampling.prove):
                 yield from self._of_path(path)
 
     def _of_path(self, path: Path) -> Iterator[Hashable]:

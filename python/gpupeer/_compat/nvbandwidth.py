@@ -62,7 +62,7 @@ def measure(runner: Runner, cases: Sequence[Case], options: Options) -> Iterator
     """Host links are timed together, so that unsteady cells are sampled over all that time."""
     plans = {case.name: _plans(runner.inventory, case, options) for case in cases}
     experiments = (p for planned in plans.values() for p in planned if isinstance(p, Experiment))
-    of_the_host = [each for each in experiments if "host" in each.paths[0].ends]
+    of_the_host = [each for each in experiments if each.paths[0].is_host_link]
     known = dict(zip(of_the_host, runner.run_all(of_the_host), strict=True))
     for case in cases:
         planned = plans[case.name]

@@ -99,7 +99,7 @@ def _without_consequences(symptoms: list[Symptom]) -> list[Symptom]:
         (_aspect(s), _path(s).ends) for s in single if s.severity == "fail" and s.code != "too-fast"
     }
     failing_kinds = {
-        (_aspect(s), "host" in _path(s).ends)
+        (_aspect(s), _path(s).is_host_link)
         for s in single
         if (_aspect(s), _path(s).ends) in failing and not _path(s).is_local and not _is_total(s)
     }
@@ -111,7 +111,7 @@ def _without_consequences(symptoms: list[Symptom]) -> list[Symptom]:
             return False
         aspect = _aspect(symptom)
         if _is_contended(symptom):
-            return (aspect, "host" in path.ends) in failing_kinds
+            return (aspect, path.is_host_link) in failing_kinds
         if _is_total(symptom):
             there, back = ((aspect[0], p) in one_way for p in (path, path.back))
             if back and not there:

@@ -70,7 +70,7 @@ class Node:
             return bool(busy)
         if busy and (measure.is_contended or busy & set(path.gpus)):
             return True
-        if self.is_confidential and ("host" in path.ends or path.route == "staged"):
+        if self.is_confidential and (path.is_host_link or path.route == "staged"):
             return True  # the CPU's cipher sets the pace
         # A vGPU has a share of the time, except on its copy engines.
         is_plain_copy = measure.unit == "GB/s" and measure.engine == "copy" and not path.is_local

@@ -67,7 +67,7 @@ def _topic_of(symptom: Symptom, node: Node) -> str:
     if isinstance(evidence, Figure) and path:
         if evidence.measure.kind == kinds.MATMUL:
             return _PRODUCTS
-        if "host" in path.ends:
+        if path.is_host_link:
             return _HOST
         if evidence.measure.is_contended or evidence.measure.bidirectional:
             return _LOAD
@@ -119,7 +119,7 @@ def _proved(node: Node) -> str:
     proofs = observation.matrices.get(kinds.VERIFY.name)
     cells = {} if proofs is None else cells_of(proofs)
     pairs = {path.ends for path, cell in cells.items() if cell.value and not path.is_local}
-    host = {path.ends for path in observation.proved if "host" in path.ends}
+    host = {path.ends for path in observation.proved if path.is_host_link}
     counts = {"path": len(pairs - failed), "host link": len(host - failed)}
     parts = [counted(count, noun) for noun, count in counts.items() if count]
     multicast = observation.matrices.get(kinds.MULTICAST.name)

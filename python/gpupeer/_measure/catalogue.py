@@ -117,7 +117,7 @@ def bandwidth(transfers: Iterable[Transfer | Failure], effort: Effort) -> Experi
     ):
         # None of these is one copy engine's work from start to end, so a lead-in gains nothing.
         return planned.sampled(target_us=LONG_SAMPLE_US, lead_in=0)
-    if isinstance(planned, Experiment) and "host" in planned.paths[0].ends and planned.paths[1:]:
+    if isinstance(planned, Experiment) and planned.paths[0].is_host_link and planned.paths[1:]:
         return planned.sampled(target_us=CONTENDED_HOST_SAMPLE_US)
     return planned
 

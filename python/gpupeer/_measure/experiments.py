@@ -97,7 +97,7 @@ class Experiment(Task):
         if self.is_remote or any(transfer.background for transfer in self.transfers):
             return self
         path, _, engine, *_ = self.transfers[0]
-        return self.step, engine, "host" in path.ends, self.sampling, self.shift
+        return self.step, engine, path.is_host_link, self.sampling, self.shift
 
     @property
     def step(self) -> str:

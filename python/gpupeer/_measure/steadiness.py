@@ -67,7 +67,7 @@ def _is_revisited(task: Task) -> TypeGuard[Experiment]:
     """A host link's timed experiment, unless the user fixed its number of samples."""
     return (
         isinstance(task, Experiment)
-        and "host" in task.paths[0].ends
+        and task.paths[0].is_host_link
         and not task.sampling.prove
         and task.sampling.min_samples < task.sampling.max_samples
     )

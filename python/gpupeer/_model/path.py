@@ -44,8 +44,13 @@ class Path(NamedTuple):
         return self.source == self.destination
 
     @property
+    def is_host_link(self) -> bool:
+        """A copy between GPUs is not one, even if it is staged through the host."""
+        return "host" in self.ends
+
+    @property
     def is_between_gpus(self) -> bool:
-        return not self.is_local and "host" not in self.ends
+        return not self.is_local and not self.is_host_link
 
     def __str__(self) -> str:
         return " to ".join(map(place_name, dict.fromkeys(self.ends)))
