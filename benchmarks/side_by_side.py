@@ -2,7 +2,9 @@
 
     python benchmarks/side_by_side.py path/to/nvbandwidth path/to/p2pBandwidthLatencyTest
 
-Prints the tables of docs/benchmarks.md. CV is the standard deviation over the mean.
+Prints the tables of docs/benchmarks.md. CV is the standard deviation over the mean. A row misses
+"median" if ours is neither within 5% of NVIDIA's nor inside its range, and "CV" if ours is over 3%
+and over 1.5 times NVIDIA's.
 """
 
 from __future__ import annotations
@@ -43,8 +45,15 @@ def sample_latency_us(run: Run) -> float:
 
 
 def agreement_row(table: Table, label: str, ours: list[float], theirs: list[float]) -> None:
-    difference = f"{median(ours) / median(theirs) - 1:+.1%}"
-    table.add(label, spread(ours), spread(theirs), difference, variation(ours), variation(theirs))
+    difference = median(ours) / median(theirs) - 1
+    our_cv, their_cv = variation(ours), variation(theirs)
+    targets = {
+        "median": abs(difference) <= 0.05 or min(theirs) <= median(ours) <= max(theirs),
+        "CV": our_cv <= max(0.03, 1.5 * their_cv),
+    }
+    missed = ", ".join(name for name, is_met in targets.items() if not is_met)
+    percentages = f"{difference:+.1%}", f"{our_cv:.1%}", f"{their_cv:.1%}"
+    table.add(label, spread(ours), spread(theirs), *percentages, missed)
 
 
 def time_table(runs: Runs) -> Table:
@@ -59,7 +68,9 @@ def time_table(runs: Runs) -> Table:
 
 
 def agreement_table(runs: Runs) -> Table:
-    table = Table("GB/s, ns or µs", "gpupeer", "NVIDIA's", "Difference", "Our CV", "Their CV")
+    table = Table(
+        "GB/s, ns or µs", "gpupeer", "NVIDIA's", "Difference", "Our CV", "Their CV", "Misses"
+    )
     ours, theirs = figures_by_test(runs["our nvbandwidth"]), figures_by_test(runs["nvbandwidth"])
     if ours.keys() != theirs.keys():
         raise SystemExit(f"the two ran different tests: {sorted(ours.keys() ^ theirs.keys())}")

@@ -24,6 +24,6 @@ def spread(values: Sequence[float]) -> str:
     return f"{middle:{form}} ({min(values):{form}}-{max(values):{form}})"
 
 
-def variation(values: Sequence[float]) -> str:
+def variation(values: Sequence[float]) -> float:
     """The standard deviation over the mean."""
-    return f"{stdev(values) / mean(values):.1%}"
+    return stdev(values) / mean(values)
