@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpupeer._base import clock
+from gpupeer._base import clock, proc
 from gpupeer._base.errors import DEVICE_UNAVAILABLE
 from gpupeer._measure.experiments import Experiment, with_damage
 from gpupeer._measure.probes import OnOneGpu
@@ -117,11 +117,7 @@ class Ranks:
             time.sleep(POLL_S)
         if not any(outcome and outcome.failure for outcome in outcomes.values()):
             # Where all are silent, one may be seen to be stuck while the rest wait for it.
-            stuck = [
-                gpu
-                for gpu in calls
-                if b") T " in (stat := self._read(gpu, "stat")) or b") D " in stat
-            ]
+            stuck = [gpu for gpu in calls if self._is_stuck(gpu)]
             outcomes |= {g: Outcome(tasks[g], self.owner.silence(calls[g])) for g in stuck or calls}
             outcomes |= {g: Outcome(tasks[g]) for g in calls if not outcomes[g]}
         return outcomes
@@ -142,16 +138,17 @@ class Ranks:
         process = self._runners[gpu].session.process
         return process is None or process.has_answered()
 
-    def _note_files(self) -> None:
-        for gpu in self._runners:
-            self._files.update(_NCCL_FILE.findall(self._read(gpu, "maps")))
-
-    def _read(self, gpu: int, name: str) -> bytes:
-        """What the kernel says of a rank's process; nothing once that has gone."""
+    def _is_stuck(self, gpu: int) -> bool:
         if process := self._runners[gpu].session.process:
-            with suppress(OSError), open(f"/proc/{process.pid}/{name}", "rb") as file:
-                return file.read()
-        return b""
+            with suppress(OSError):
+                return proc.stat(process.pid).state in ("T", "D")
+        return False
+
+    def _note_files(self) -> None:
+        for runner in self._runners.values():
+            if process := runner.session.process:
+                with suppress(OSError):
+                    self._files.update(_NCCL_FILE.findall(proc.read(process.pid, "maps")))
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
+
+from gpupeer._base import proc
 
 
 class Launch(NamedTuple):
@@ -41,19 +42,14 @@ def _is_only_srun(srun: Launch | None) -> bool:
 def started_s() -> float:
     """When this process began, on CLOCK_BOOTTIME; 0 if the kernel does not say."""
     with suppress(OSError):
-        return int(_status_of(os.getpid())[19]) / os.sysconf("SC_CLK_TCK")
+        return proc.stat(os.getpid()).started_ticks / os.sysconf("SC_CLK_TCK")
     return 0
 
 
 def is_running(pid: int) -> bool:
     with suppress(OSError):
-        return _status_of(pid)[0] != b"Z"
+        return proc.stat(pid).state != "Z"
     return False
-
-
-def _status_of(pid: int) -> list[bytes]:
-    """The fields of its stat file, from the state on."""
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
 
 
 def _torchrun() -> Launch:
@@ -92,9 +88,9 @@ def _launcher_process() -> str:
     pid, started = os.getppid(), ""
     with suppress(OSError):
         while True:
-            fields = _status_of(pid)
-            parent, started = int(fields[1]), fields[19].decode()
-            environment = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+            stat = proc.stat(pid)
+            parent, started = stat.parent, str(stat.started_ticks)
+            environment = proc.read(pid, "environ").split(b"\0")
             if not parent or not any(entry.startswith(b"LOCAL_RANK=") for entry in environment):
                 break
             pid = parent
