@@ -74,6 +74,7 @@ typedef struct {
     bool any_numa_node;
     /* Passes that a shared kernel adds over the same bytes, as nvbandwidth's does. */
     unsigned extra_passes;
+    bool is_warm; /* it has run before: no warm-up, and sampling starts at the upper bounds */
 } gp_sampling;
 
 typedef struct {

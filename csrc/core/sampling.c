@@ -37,7 +37,8 @@ static bool grow(gp_experiment *experiment, double elapsed_us)
 {
     const gp_sampling *sampling = experiment->sampling;
     size_t size_bytes = experiment->size_bytes;
-    double room_bytes = (double)size_bytes * experiment->repeats * sampling->target_us / elapsed_us;
+    double span_bytes = (double)size_bytes * experiment->repeats;
+    double room_bytes = elapsed_us > 0 ? span_bytes * sampling->target_us / elapsed_us : INFINITY;
     while (size_bytes * 2 <= sampling->max_size_bytes && (double)size_bytes * 2 <= room_bytes)
         size_bytes *= 2;
 
@@ -126,9 +127,10 @@ static gp_status sample_until_stable(gp_experiment *experiment, gp_result *resul
     const gp_sampling *sampling = experiment->sampling;
     gp_sample sample = {0};
     GP_TRY(gp_experiment_take_buffers(experiment, error));
-    GP_TRY(take_sample(experiment, &sample, error)); /* the proof, or the warm-up */
     if (sampling->prove)
-        return GP_OK;
+        return take_sample(experiment, &sample, error);
+    if (!sampling->is_warm)
+        GP_TRY(take_sample(experiment, &sample, error));
 
     experiment->gated = can_gate(experiment);
     double spent_us = 0;

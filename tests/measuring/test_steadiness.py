@@ -47,7 +47,7 @@ def test_only_the_unsteady_cell_takes_more_than_three_visits_and_its_spread_says
     visits = slowed(1, 2, 1, 2, 1, 2, 1)
     rates = gpupeer.host_bandwidth()
     assert (visits.count("host"), visits.count(0)) == (7, 3)
-    assert rates.samples[:, 0].tolist() == [15, 7]
+    assert rates.samples[:, 0].tolist() == [21, 9]
     assert rates.spread[:, 0] == pytest.approx([0.5, 0])
 
 
@@ -106,6 +106,19 @@ def test_a_link_within_the_gpus_is_visited_once(slowed):
 def test_a_number_of_samples_that_the_user_fixed_is_kept(slowed):
     slowed(2)
     assert (gpupeer.host_bandwidth(samples=3).samples == 3).all()
+
+
+def test_a_later_visit_spends_no_pass_on_warming_up(simulate):
+    simulate("single")
+    task = catalogue.bandwidth([Transfer(Path("host", 0), 0)], catalogue.Effort())
+    costs_s = []
+    with runner.open_runner("visits", None, None, False) as opened:
+        later = steadiness.revisit(task, opened.run(steadiness.first_visit(task)), 1)
+        for visit in (later, later.sampled(is_warm=False)):
+            before_s = opened.virtual_clock_s
+            assert len(opened.run(visit).samples) == 3
+            costs_s.append(opened.virtual_clock_s - before_s)
+    assert costs_s[0] / costs_s[1] == pytest.approx(3 / 4, rel=0.02)
 
 
 def test_a_proof_of_a_host_link_has_no_samples_to_add_to(simulate):

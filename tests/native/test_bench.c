@@ -58,6 +58,24 @@ TEST(a_sample_grows_towards_its_target_and_never_past_it)
     close_bench(bench);
 }
 
+TEST(a_warm_experiment_keeps_every_pass_as_a_sample_of_the_full_size)
+{
+    start_node(sound_device());
+    gp_sim_fault one_copy_more = fault_on(GP_SIM_DROP, GP_HOST, 0);
+    one_copy_more.every = 3 * 4 + 1;
+    CHECK(gp_sim_add_fault(&one_copy_more));
+    gp_bench *bench = open_bench();
+    gp_sampling sampling = QUICK;
+    sampling.max_span_bytes = 4 * MIB;
+    sampling.max_repeats = 4;
+    sampling.is_warm = true;
+    gp_transfer transfer = copy_of(GP_HOST, 0);
+    CHECK(run(bench, &transfer, 1, sampling) == GP_OK && ran_at(link_gbps(GP_HOST, 0)));
+    CHECK(last_result.gated && last_result.sample_count == 3 && last_result.repeats == 4);
+    CHECK(run_one(bench, transfer) == GP_CORRUPT);
+    close_bench(bench);
+}
+
 TEST(damage_is_laid_to_its_transfer_and_located)
 {
     start_node(sound_device());

@@ -15,7 +15,6 @@ from gpupeer._measure.tasks import Outcome, Task
 
 STEADY_SPREAD = 0.01
 FEWEST_VISITS, MOST_VISITS = 3, 7
-SAMPLES_IN_A_REVISIT = 2
 VISITS_APART_S = 0.09
 WATCH_S = 0.58  # about as long as one of nvbandwidth's tests sees of the host
 LONG_ENOUGH_US = 100_000  # copies this long average over spells by themselves
@@ -42,15 +41,13 @@ def revisit(task: Task, so_far: Outcome, visits: int) -> Experiment | None:
     _, spread = median_and_spread(times_us)
     if visits >= FEWEST_VISITS and spread <= STEADY_SPREAD:
         return None
-    # Loads differ from one multiprocessor to the next, so each visit must try the same ones.
-    samples = task.sampling.min_samples if task.transfers[0].only_loads else SAMPLES_IN_A_REVISIT
     return task.sampled(
         min_size=so_far.size,
         max_size=so_far.size,
         max_repeats=so_far.repeats,
         target_us=math.inf,
-        min_samples=samples,
-        max_samples=samples,
+        max_samples=task.sampling.min_samples,
+        is_warm=True,
     )
 
 
