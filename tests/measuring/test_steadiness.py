@@ -64,16 +64,33 @@ def test_three_visits_are_made_however_long_they_take_and_no_more_after_that(slo
     assert visits.count("host") == 3
 
 
-def test_visits_to_a_real_host_are_spaced_out(slowed, monkeypatch):
+@pytest.fixture
+def waits_s(slowed, monkeypatch):
+    """The runner's sleeps, in which alone its time passes."""
     waits_s, frozen_s = [], clock.now()
     monkeypatch.setattr(steadiness, "VISITS_APART_S", 0.09)
     monkeypatch.setattr(runner, "time", SimpleNamespace(sleep=waits_s.append))
     monkeypatch.setattr(runner, "clock", SimpleNamespace(now=lambda: frozen_s + sum(waits_s)))
+    return waits_s
+
+
+def test_visits_to_a_real_host_are_spaced_out(waits_s, monkeypatch):
     gpupeer.host_bandwidth()
     assert not waits_s
     monkeypatch.setattr(runner.Inventory, "simulated", False)
     gpupeer.host_bandwidth()
     assert waits_s == pytest.approx([0.09, 0.09])
+
+
+def test_no_time_is_spent_waiting_for_a_visit_that_would_come_too_late(
+    slowed, waits_s, monkeypatch
+):
+    monkeypatch.setattr(steadiness, "WATCH_S", 0.35)
+    monkeypatch.setattr(runner.Inventory, "simulated", False)
+    visits = slowed(1, 2, 1, 2, 1, 2, 1)
+    gpupeer.host_bandwidth()
+    assert visits.count("host") == 4
+    assert waits_s == pytest.approx([0.09] * 3)
 
 
 def test_a_slow_start_takes_nothing_from_the_time_for_visits(slowed, monkeypatch):

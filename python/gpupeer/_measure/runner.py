@@ -285,8 +285,10 @@ class Runner:
                 return
             end = begun + steadiness.WATCH_S if visits >= steadiness.FEWEST_VISITS else math.inf
             due = max(due + steadiness.VISITS_APART_S, clock.now())
+            if due >= end:
+                return
             if not self.inventory.simulated:  # a simulated host has no spells to wait out
-                time.sleep(max(min(due, end) - clock.now(), 0))
+                time.sleep(max(due - clock.now(), 0))
             for task, visit in again.items():
                 if clock.now() >= end:
                     return
