@@ -1,7 +1,7 @@
 """How well a cell's samples agree, and how to add to those that do not.
 
-Others' use of the host's memory comes in spells that outlast one visit to a cell. So more samples
-at once do not help a host link's figure, and samples spread over time do.
+Others' use of the host's memory comes in spells that outlast one visit to a cell. Samples taken at
+once all meet the same spell, so a host link's are spread over time.
 """
 
 from __future__ import annotations
