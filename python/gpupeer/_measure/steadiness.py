@@ -6,7 +6,6 @@ once all meet the same spell, so a host link's are spread over time.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TypeGuard
 
@@ -45,7 +44,6 @@ def revisit(task: Task, so_far: Outcome, visits: int) -> Experiment | None:
         min_size=so_far.size,
         max_size=so_far.size,
         max_repeats=so_far.repeats,
-        target_us=math.inf,
         max_samples=task.sampling.min_samples,
         is_warm=True,
     )
