@@ -61,11 +61,8 @@ static int call_torch(void *owner, const char *function, int device)
 }
 
 /* Once PyTorch has started it stays so, and its own C function can be called with no Python. */
-static int torch_device(void *owner, gp_module_state *state)
+static int ask_torch(void *owner, gp_module_state *state, const PyObject *torch)
 {
-    PyObject *torch = PyDict_GetItemWithError(state->modules, state->torch_name);
-    if (!torch)
-        return NO_TORCH;
     if (torch != state->torch) {
         PyObject *getter = gp_call_hook(owner, "torch_getter", "()");
         if (!getter)
@@ -79,6 +76,13 @@ static int torch_device(void *owner, gp_module_state *state)
         Py_XDECREF(old_getter);
     }
     return index_from(PyObject_CallNoArgs(state->torch_getter));
+}
+
+/* Apart from ask_torch so that it is inlined: without PyTorch, this is all that a switch runs. */
+static inline int torch_device(void *owner, gp_module_state *state)
+{
+    const PyObject *torch = PyDict_GetItemWithError(state->modules, state->torch_name);
+    return torch ? ask_torch(owner, state, torch) : NO_TORCH;
 }
 
 /* PyTorch follows the driver by itself, unless it has put off a switch of its own. */

@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
-#include <stdatomic.h>
 
 #include "runtime/libraries.h"
 #include "runtime/real.h"
@@ -11,6 +10,7 @@
 #define DRIVER_LIBRARY "libcuda.so.1"
 
 gp_driver_functions gp_driver;
+atomic_bool gp_driver_is_ready;
 static int start_error;
 static void *loaded_driver;
 
@@ -21,16 +21,13 @@ static void load_driver(void)
     bool found = library GP_DRIVER_FUNCTIONS(X);
 #undef X
     start_error = found ? gp_driver.cuInit(0) : GP_CUDA_INSUFFICIENT_DRIVER;
+    gp_driver_is_ready = !start_error;
 }
 
-int gp_driver_start(void)
+int gp_driver_load_once(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    static atomic_bool loaded; /* saves a call into libc on every device switch */
-    if (!atomic_load_explicit(&loaded, memory_order_acquire)) {
-        pthread_once(&once, load_driver);
-        loaded = true;
-    }
+    pthread_once(&once, load_driver);
     return start_error;
 }
 

@@ -4,6 +4,8 @@
 #ifndef GPUPEER_DRIVER_H
 #define GPUPEER_DRIVER_H
 
+#include <stdatomic.h>
+
 #include "runtime/runtime.h"
 
 typedef struct CUmod_st *gp_module;
@@ -40,8 +42,16 @@ typedef struct {
 /* Usable once gp_driver_start has returned 0. */
 extern gp_driver_functions gp_driver;
 
+/* For gp_driver_start alone, which is inline because every device switch passes through it. */
+extern atomic_bool gp_driver_is_ready;
+int gp_driver_load_once(void);
+
 /* Loads and starts the driver the first time, and returns that outcome ever after. */
-int gp_driver_start(void);
+static inline int gp_driver_start(void)
+{
+    bool is_ready = atomic_load_explicit(&gp_driver_is_ready, memory_order_acquire);
+    return is_ready ? 0 : gp_driver_load_once();
+}
 
 /* Once it has started: stores another of its functions in the pointer at `function`, or null. */
 void gp_driver_find(const char *symbol, void *function);
