@@ -1,6 +1,6 @@
 """`python -m gpupeer`."""
 
-from gpupeer._cli import main
+from gpupeer._cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(program())

@@ -85,3 +85,20 @@ def test_measuring_does_not_wait_for_the_judge_to_be_imported(simulate, run_pyth
         print("gpupeer._judge" in sys.modules)
     """)
     assert printed.splitlines()[-1] == "False"
+
+
+@pytest.mark.parametrize(("entry", "is_spared"), [("program", True), ("main", False)])
+def test_only_a_process_of_its_own_is_spared_garbage_collection(
+    simulate, run_python, entry, is_spared
+):
+    simulate("single")
+    printed = run_python(f"""
+        import gc, sys
+        from gpupeer._cli import {entry}
+        sys.argv[1:], passes, frozen = ["check"], [], gc.get_freeze_count()
+        gc.callbacks.append(lambda *_: passes.append(1))
+        assert {entry}() == 0
+        assert gc.isenabled()  # a burn-in's memory must stay flat
+        print(not passes, gc.get_freeze_count() > frozen)
+    """)
+    assert printed.splitlines()[-1] == f"{is_spared} {is_spared}"

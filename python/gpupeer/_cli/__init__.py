@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 import sys
 import warnings
@@ -18,6 +19,7 @@ from gpupeer._base.text import printable
 from gpupeer._version import VERSION
 
 FAILED, BAD_INPUT, NOT_TESTED, BUG, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 4, 130, 141
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # more than a command's imports make
 
 # Each command's module has `configure(parser, command)` and `run(arguments) -> exit status`.
 # Only the one that is asked for is imported, because start-up time is most of a short run.
@@ -45,6 +47,19 @@ class _Version(argparse.Action):
 
         print(f"gpupeer {VERSION}\n{describe_build()}")
         parser.exit()
+
+
+def program() -> int:
+    """`main`, in a process that ends with it.
+
+    Imports leave next to no garbage, but Python would search them for it as they load, and again
+    as it exits.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -17,7 +17,6 @@ import numpy as np
 from gpupeer._base.errors import BadTypeError, BadValueError
 from gpupeer._base.files import Source, read_text, write_atomically
 from gpupeer._formats.json_text import dumps, parse_json, require_shallow
-from gpupeer._formats.pastes.nvbandwidth_json import ANY_KEY
 from gpupeer._formats.schema import FORMAT, StoredLink, StoredMatrix, StoredReport, StoredTopology
 from gpupeer._model.matrix import PER_CELL, Matrix, matrix_of
 from gpupeer._model.report import TRAITS, Finding, Report, verdict_of
@@ -54,6 +53,8 @@ def is_meant_as_a_report(text: str) -> bool:
     """A damaged report must be refused, and not searched for whatever looks like a paste."""
     if _REPORT_KEY.search(text):
         return True
+    from gpupeer._formats.pastes.nvbandwidth_json import ANY_KEY  # saving a report needs no parser
+
     return bool(_JSON_START.match(text)) and not ANY_KEY.search(text)
 
 
