@@ -102,3 +102,16 @@ def test_only_a_process_of_its_own_is_spared_garbage_collection(
         print(not passes, gc.get_freeze_count() > frozen)
     """)
     assert printed.splitlines()[-1] == f"{is_spared} {is_spared}"
+
+
+def test_the_command_starts_no_threads_for_linear_algebra(simulate, run_python, monkeypatch):
+    simulate("single")
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    printed = run_python("""
+        import os, sys
+        from gpupeer._cli import program
+        sys.argv[1:] = ["bandwidth"]
+        assert program() == 0
+        print("numpy" in sys.modules, len(os.listdir("/proc/self/task")))
+    """)
+    assert printed.splitlines()[-1] == "True 1"

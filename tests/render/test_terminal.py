@@ -11,7 +11,7 @@ import pytest
 import gpupeer
 import sample_results as samples
 from gpupeer._base.text import format_figure
-from gpupeer._cli.output import printer, show_devices
+from gpupeer._cli.output import show, show_devices
 from gpupeer._formats.reports import to_json
 from gpupeer._model.device import Device, Memory
 from gpupeer._model.topology import Attachment, Link, Topology
@@ -29,7 +29,7 @@ def shown_on(stream, result, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.delenv("NO_COLOR", raising=False)
-    printer(as_json=False)(result)
+    show(result, as_json=False)
     stream.seek(0)
     return stream.read()
 
@@ -129,14 +129,14 @@ def test_a_topology_shows_what_is_missing_and_never_takes_unknown_for_zero():
 
 def test_a_sweep_shows_its_peak(capsys):
     assert "Peak 369.7 GB/s; half of it at 707.5 KiB." in str(samples.sweep())
-    printer(as_json=True)(samples.sweep())
+    show(samples.sweep(), as_json=True)
     document = json.loads(capsys.readouterr().out)
     assert (document["src"], document["dst"], document["half_peak_size"]) == ("host", 1, 724440)
 
 
 def test_a_matrix_has_the_same_json_alone_and_in_a_report(capsys):
     report = samples.report(cells={(0, 1): "error"})
-    printer(as_json=True)(report.matrices["bandwidth"])
+    show(report.matrices["bandwidth"], as_json=True)
     document = json.loads(capsys.readouterr().out)
     assert document == to_json(report)["matrices"]["bandwidth"]
     assert (document["simulated"], document["values"][0]) == (True, [1500, None])
@@ -155,8 +155,8 @@ def test_devices_are_listed_with_their_memory(capsys):
 
 def test_piped_output_of_a_report_without_figures_imports_no_heavy_library():
     script = (
-        "import sys, gpupeer; from gpupeer._cli.output import printer; show = printer(False);"
-        "show(gpupeer.Report('node')); show(gpupeer.Topology({}));"
+        "import sys, gpupeer; from gpupeer._cli.output import show;"
+        "show(gpupeer.Report('node'), False); show(gpupeer.Topology({}), False);"
         "sys.exit(str({'numpy', 'rich', 'matplotlib', 'pandas'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b"set()\n"

@@ -50,11 +50,10 @@ class _Version(argparse.Action):
 
 
 def program() -> int:
-    """`main`, in a process that ends with it.
-
-    Imports leave next to no garbage, but Python would search them for it as they load, and again
-    as it exits.
-    """
+    """`main`, in a process that ends with it, and so can be tuned for a short life."""
+    # NumPy would start a thread for each core, for linear algebra that no command does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports leave next to no garbage, but Python would search them as they load, and at exit.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return main()

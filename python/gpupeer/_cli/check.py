@@ -45,6 +45,5 @@ def run(arguments: argparse.Namespace) -> int:
     with start_check(request) as runner:
         from gpupeer._check.steps import run_check
 
-        output.printer(arguments.json)  # its imports, while CUDA starts
         report = run_check(runner, request)
     return output.deliver(report, arguments)

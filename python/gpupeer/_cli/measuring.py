@@ -62,5 +62,5 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
 def run(arguments: argparse.Namespace) -> int:
     given = options.given(arguments, *arguments.names, "timeout", "progress")
     result = getattr(gpupeer, arguments.function)(**given)
-    output.printer(arguments.json)(result)
+    output.show(result, arguments.json)
     return 0 if getattr(result, "ok", True) else 1  # a topology has no cells to fail

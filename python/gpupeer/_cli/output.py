@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +59,7 @@ def deliver(result: Report | Comparison, arguments: argparse.Namespace) -> int:
     """Saves, and then shows. Returns the exit status, in which a failed node comes first."""
     saved = [_save(result, name, path) for name, path in _files(arguments).items()]
     if not arguments.brief:
-        printer(arguments.json, arguments.verbose)(result)
+        show(result, arguments.json, arguments.verbose)
     elif isinstance(result, Report):
         print(result.summary)
     else:
@@ -69,16 +69,17 @@ def deliver(result: Report | Comparison, arguments: argparse.Namespace) -> int:
     return EXIT_STATUS[result.verdict] if all(saved) or result.verdict == "fail" else BAD_INPUT
 
 
-def printer(as_json: bool, verbose: bool = False) -> Callable[[object], None]:
-    """What prints a result on standard output. Asking for it imports what it needs."""
+def show(result: object, as_json: bool, verbose: bool = False) -> None:
+    """Imports late: after a check, the driver's clean-up of the worker hides the time."""
     if as_json:
         from gpupeer._formats.results import result_to_json
 
-        return lambda result: _print_json(result_to_json(result))
-    from gpupeer._render.terminal import print_blocks
-    from gpupeer._render.views import blocks_of
+        _print_json(result_to_json(result))
+    else:
+        from gpupeer._render.terminal import print_blocks
+        from gpupeer._render.views import blocks_of
 
-    return lambda result: print_blocks(blocks_of(result), verbose)
+        print_blocks(blocks_of(result), verbose)
 
 
 def print_lines(lines: Iterable[str]) -> None:
