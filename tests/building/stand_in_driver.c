@@ -63,7 +63,9 @@ gp_driver_functions gp_driver = {.cuCtxGetId = get_id,
                                  .cuModuleUnload = unload_module,
                                  .cuModuleGetFunction = get_function};
 
-int gp_driver_start(void)
+atomic_bool gp_driver_is_ready;
+
+int gp_driver_load_once(void)
 {
     return cudaSuccess;
 }
