@@ -127,6 +127,18 @@ def test_a_topology_shows_what_is_missing_and_never_takes_unknown_for_zero():
     assert "simulated" not in text
 
 
+def test_a_topology_gives_the_range_of_line_rates_for_each_kind_of_link():
+    links = {
+        (0, 1): Link("NV12", line_rate=300.0),
+        (1, 0): Link("NV12", line_rate=300.001),
+        (0, 2): Link("PIX", line_rate=31.508),
+        (1, 2): Link("PIX", line_rate=15.754),
+        (2, 0): Link("SYS"),
+    }
+    text = str(Topology({gpu: Attachment(gpu) for gpu in range(3)}, links))
+    assert "Line rate, one way: NV12 300 GB/s, PIX 15.8 to 31.5 GB/s" in text.splitlines()
+
+
 def test_a_sweep_shows_its_peak(capsys):
     assert "Peak 369.7 GB/s; half of it at 707.5 KiB." in str(samples.sweep())
     show(samples.sweep(), as_json=True)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from gpupeer._base.text import format_bytes, format_figure, marked_simulated
+from gpupeer._base.groups import grouped
+from gpupeer._base.text import format_bytes, format_figure, format_range, marked_simulated
 from gpupeer._model.device import Device, Memory
 from gpupeer._model.topology import Attachment, Link, Topology
 from gpupeer._render.blocks import UNKNOWN, Block, Table, Text
@@ -127,12 +128,9 @@ def _link_cell(topology: Topology, src: int, dst: int, scale: Scale | None) -> T
 
 
 def _line_rates(links: list[Link]) -> str:
-    rates: dict[str, set[float]] = {}
-    for link in links:
-        if link.line_rate:
-            rates.setdefault(link.kind or UNKNOWN, set()).add(link.line_rate)
+    rated = [(link.kind or UNKNOWN, link.line_rate) for link in links if link.line_rate]
     ranges = [
-        f"{kind} {min(seen):.4g}" + (f" to {max(seen):.4g}" if len(seen) > 1 else "")
-        for kind, seen in rates.items()
+        f"{kind} {format_range([rate for _, rate in alike], 'GB/s')}"
+        for kind, alike in grouped(rated, lambda each: each[0]).items()
     ]
-    return f"Line rate, GB/s one way: {', '.join(ranges)}" if ranges else ""
+    return f"Line rate, one way: {', '.join(ranges)}" if ranges else ""
