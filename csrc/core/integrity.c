@@ -68,6 +68,19 @@ static gp_status finish(const gp_experiment *experiment, const char *step, gp_er
                          step, error);
 }
 
+/* A host buffer that was just filled is partly in the CPU's last-level cache, even if a GPU filled
+ * it. Copies both from and to there outrun those with memory, where a large buffer would be. */
+static void evict_host_buffers(const gp_experiment *experiment)
+{
+    for (int i = 0; i < experiment->count; i++) {
+        const gp_flow *flow = &experiment->flows[i];
+        if (flow->transfer.source == GP_HOST)
+            gp_cuda->host_evict(flow->from, gp_flow_bytes(experiment, flow));
+        if (flow->transfer.destination == GP_HOST)
+            gp_cuda->host_evict(flow->to, gp_flow_bytes(experiment, flow));
+    }
+}
+
 gp_status gp_experiment_fill(gp_experiment *experiment, gp_error *error)
 {
     for (int i = 0; i < experiment->count; i++) {
@@ -83,13 +96,8 @@ gp_status gp_experiment_fill(gp_experiment *experiment, gp_error *error)
                         error));
     }
     GP_TRY(finish(experiment, "filling the buffers", error));
-    /* A host buffer that was just written is partly in the CPU's last-level cache, even if a GPU
-     * wrote it. Reads from there were 13% faster than from memory, where a large buffer would be.
-     */
-    for (const gp_flow *flow = experiment->flows; flow < experiment->flows + experiment->count;
-         flow++)
-        if (flow->transfer.source == GP_HOST && !experiment->sampling->prove)
-            gp_cuda->host_evict(flow->from, gp_flow_bytes(experiment, flow));
+    if (!experiment->sampling->prove)
+        evict_host_buffers(experiment);
     return GP_OK;
 }
 
