@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 GPUPEER = [sys.executable, "-m", "gpupeer"]
+
+# At the lowest priority, so that it takes the memory's bandwidth and leaves others their cores.
+MEMORY_LOAD = """
+import os, sys, numpy
+os.nice(19)
+source, destination = numpy.ones((2, 256 << 20), numpy.uint8)
+print(flush=True)
+while os.getppid() == int(sys.argv[1]):
+    numpy.copyto(destination, source)
+"""
 
 
 class Run(NamedTuple):
@@ -37,6 +48,19 @@ def alternate(commands: Mapping[str, list[str]], rounds: int) -> Runs:
         for name, command in commands.items():
             runs[name].append(run_timed(command))
     return runs
+
+
+@contextmanager
+def memory_load(processes: int) -> Iterator[None]:
+    """Keeps the host's memory busy, as data loaders or a shared server's other users do."""
+    command = [sys.executable, "-c", MEMORY_LOAD, str(os.getpid())]
+    with ExitStack() as stack:
+        for _ in range(processes):
+            load = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+            stack.callback(load.kill)
+            if not (load.stdout and load.stdout.readline()):
+                raise SystemExit("the memory load did not start")
+        yield
 
 
 def peak_memory_mb(command: list[str]) -> float:

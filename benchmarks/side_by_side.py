@@ -18,7 +18,7 @@ from collections import defaultdict
 from statistics import median
 
 import gpupeer
-from processes import GPUPEER, Run, Runs, alternate, peak_memory_mb
+from processes import GPUPEER, Run, Runs, alternate, memory_load, peak_memory_mb
 from tables import Table, spread, variation
 
 FUNCTIONS = """
@@ -106,6 +106,9 @@ def main() -> None:
     parser.add_argument("nvbandwidth")
     parser.add_argument("sample", metavar="p2pBandwidthLatencyTest")
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument(
+        "--memory-load", type=int, default=0, metavar="N", help="copy host memory on N cores"
+    )
     arguments = parser.parse_args()
     if os.environ.get("GPUPEER_SIMULATE"):
         parser.error("unset GPUPEER_SIMULATE: a simulated figure is no measurement")
@@ -117,7 +120,8 @@ def main() -> None:
         "our sample": [*GPUPEER, "compat", "p2pBandwidthLatencyTest"],
         "functions": [sys.executable, "-c", FUNCTIONS],
     }
-    runs = alternate(commands, arguments.rounds)
+    with memory_load(arguments.memory_load):
+        runs = alternate(commands, arguments.rounds)
     tables = [
         time_table(runs),
         agreement_table(runs),
