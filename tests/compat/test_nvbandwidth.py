@@ -140,6 +140,13 @@ def test_size_samples_and_verbosity_flags_are_obeyed(simulate, nvbandwidth):
     assert "1 x 512 MiB" in nvbandwidth("-t", "device_local_copy", "-v")
 
 
+def test_only_a_kernels_copy_to_the_host_takes_a_longer_sample(simulate, nvbandwidth):
+    simulate("single")
+    assert "1 x 128 MiB" in nvbandwidth("-t", "device_to_host_memcpy_sm", "-v")
+    for name in ("device_to_host_memcpy_ce", "host_to_device_memcpy_sm"):
+        assert "1 x 32 MiB" in nvbandwidth("-t", name, "-v")
+
+
 def test_disabling_affinity_lets_a_buffer_land_on_the_far_socket(simulate, nvbandwidth):
     simulate("bridged-4")
     near, far = (
