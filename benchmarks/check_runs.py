@@ -10,13 +10,11 @@ from __future__ import annotations
 
 import argparse
 import json
-import subprocess
-import sys
 import time
 from statistics import median
 
 import gpupeer
-from processes import GPUPEER, Run, alternate, peak_memory_mb, run_timed
+from processes import GPUPEER, Run, alternate, peak_memory_mb, run_timed, running
 from tables import Table, spread
 
 CHECK = [*GPUPEER, "check", "--json"]
@@ -35,13 +33,8 @@ while True:
 def time_table(floors: str, rounds: int) -> Table:
     runs = alternate({"A C program that runs one kernel": [floors], "`check`": CHECK}, rounds)
     runs |= alternate({"`check --deep`": [*CHECK, "--deep"]}, max(rounds // 4, 1))
-    with subprocess.Popen([sys.executable, "-c", SPINNER], stdout=subprocess.PIPE) as other:
-        try:
-            assert other.stdout
-            other.stdout.readline()
-            runs["`check` of a busy GPU"] = [run_timed(CHECK, INCONCLUSIVE) for _ in range(3)]
-        finally:
-            other.kill()
+    with running(SPINNER):
+        runs["`check` of a busy GPU"] = [run_timed(CHECK, INCONCLUSIVE) for _ in range(3)]
     table = Table("Whole process", "Runs", "Seconds", "Against the C program", "Longest phases, s")
     floor_s = median(run.seconds for run in next(iter(runs.values())))
     for name, each in runs.items():

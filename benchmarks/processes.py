@@ -51,15 +51,24 @@ def alternate(commands: Mapping[str, list[str]], rounds: int) -> Runs:
 
 
 @contextmanager
+def running(script: str, *arguments: str) -> Iterator[None]:
+    """Runs a Python script beside the block, which starts once the script has printed a line."""
+    command = [sys.executable, "-c", script, *arguments]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            if not (process.stdout and process.stdout.readline()):
+                raise SystemExit(f"this load did not start:{script}")
+            yield
+        finally:
+            process.kill()
+
+
+@contextmanager
 def memory_load(processes: int) -> Iterator[None]:
     """Keeps the host's memory busy, as data loaders or a shared server's other users do."""
-    command = [sys.executable, "-c", MEMORY_LOAD, str(os.getpid())]
     with ExitStack() as stack:
         for _ in range(processes):
-            load = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
-            stack.callback(load.kill)
-            if not (load.stdout and load.stdout.readline()):
-                raise SystemExit("the memory load did not start")
+            stack.enter_context(running(MEMORY_LOAD, str(os.getpid())))
         yield
 
 
