@@ -74,7 +74,9 @@ typedef struct {
     bool any_numa_node;
     /* Passes that a shared kernel adds over the same bytes, as nvbandwidth's does. */
     unsigned extra_passes;
-    bool is_warm; /* it has run before: no warm-up, and sampling starts at the upper bounds */
+    /* If it has had any, there is no warm-up, sampling starts at the upper bounds, and loads go on
+     * to other multiprocessors. */
+    unsigned earlier_samples;
 } gp_sampling;
 
 typedef struct {

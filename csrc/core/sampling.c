@@ -129,7 +129,7 @@ static gp_status sample_until_stable(gp_experiment *experiment, gp_result *resul
     GP_TRY(gp_experiment_take_buffers(experiment, error));
     if (sampling->prove)
         return take_sample(experiment, &sample, error);
-    if (!sampling->is_warm)
+    if (sampling->earlier_samples == 0)
         GP_TRY(take_sample(experiment, &sample, error));
 
     experiment->gated = can_gate(experiment);
@@ -165,7 +165,8 @@ static gp_status run(gp_bench *bench, const gp_transfer *transfers, int count,
                                 .count = count,
                                 .products = products,
                                 .size_bytes = sampling->min_size_bytes,
-                                .repeats = 1};
+                                .repeats = 1,
+                                .pass = sampling->earlier_samples};
     *result = (gp_result){.transfers = result->transfers};
     for (int i = 0; i < count; i++)
         result->transfers[i].status = GP_OK;

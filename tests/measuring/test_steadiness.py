@@ -36,39 +36,62 @@ def slowed(simulate, monkeypatch):
     return slow_by
 
 
-@pytest.mark.parametrize("spell", [(2,), (1, 2), (2, 2), (0.8, 0.8), (2, 1, 2)])
-def test_a_spell_in_which_the_samples_agree_is_outvoted_by_other_visits(slowed, spell):
+@pytest.mark.parametrize("stall", [(50,), (1, 1, 1, 50), (0.8, 50)])
+def test_one_stray_sample_each_way_moves_nothing(slowed, stall):
     expected = gpupeer.host_bandwidth()[0, 0]
-    slowed(*spell)
+    slowed(*stall)
     assert gpupeer.host_bandwidth()[0, 0] == pytest.approx(expected)
 
 
-def test_only_the_unsteady_cell_takes_more_than_three_visits_and_its_spread_says_why(slowed):
-    visits = slowed(1, 2, 1, 2, 1, 2, 1)
+@pytest.mark.parametrize(
+    ("spells", "share"), [((1, 1, 2), 5 / 6), ((1, 2, 2), 4 / 6), ((2, 2, 1, 1, 1, 1, 1), 6 / 7)]
+)
+def test_a_rate_is_what_a_long_copy_would_get_through_the_spells(slowed, spells, share):
+    quiet = gpupeer.host_bandwidth()[0, 0]
+    slowed(*spells * 7)
+    assert gpupeer.host_bandwidth()[0, 0] == pytest.approx(quiet * share)
+
+
+def test_a_latency_stays_the_typical_one(slowed):
+    quiet = gpupeer.host_latency()[0]
+    slowed(*(1, 1, 9) * 7)
+    latencies = gpupeer.host_latency()
+    assert (latencies[0], latencies.samples[0]) == (pytest.approx(quiet), 21)
+
+
+def test_samples_taken_at_once_make_a_median():
+    inbound = [Transfer(Path("host", 0), 0)]
+    fixed, adaptive = (catalogue.bandwidth(inbound, catalogue.Effort(samples=n)) for n in (9, None))
+    assert steadiness.figure(fixed, [50, 50, 20] * 3) == 50
+    assert steadiness.figure(adaptive, [50, 50, 50, 20, 20]) == 50  # as many as a check takes
+
+
+def test_only_the_unsteady_cell_takes_more_than_seven_visits_and_its_spread_says_why(slowed):
+    visits = slowed(*(1, 2) * 10)
     rates = gpupeer.host_bandwidth()
-    assert (visits.count("host"), visits.count(0)) == (7, 3)
-    assert rates.samples[:, 0].tolist() == [21, 9]
+    assert (visits.count("host"), visits.count(0)) == (21, 7)
+    assert rates.samples[:, 0].tolist() == [21, 7]
     assert rates.spread[:, 0] == pytest.approx([0.5, 0])
 
 
 def test_cells_take_turns(slowed):
     visits = slowed()
     gpupeer.host_bandwidth()
-    assert visits == ["host", 0] * 3
+    assert visits == ["host", 0] * 7
 
 
-def test_three_visits_are_made_however_long_they_take_and_no_more_after_that(slowed, monkeypatch):
+def test_seven_visits_are_made_however_long_they_take_and_no_more_after_that(slowed, monkeypatch):
     monkeypatch.setattr(steadiness, "WATCH_S", 0)
-    visits = slowed(1, 2, 1, 2)
+    visits = slowed(*(1, 2) * 10)
     gpupeer.host_bandwidth()
-    assert visits.count("host") == 3
+    assert visits.count("host") == 7
 
 
 @pytest.fixture
 def waits_s(slowed, monkeypatch):
     """The runner's sleeps, in which alone its time passes."""
     waits_s, frozen_s = [], clock.now()
-    monkeypatch.setattr(steadiness, "VISITS_APART_S", 0.09)
+    monkeypatch.setattr(steadiness, "VISITS_APART_S", 0.03)
     monkeypatch.setattr(runner, "time", SimpleNamespace(sleep=waits_s.append))
     monkeypatch.setattr(runner, "clock", SimpleNamespace(now=lambda: frozen_s + sum(waits_s)))
     return waits_s
@@ -79,7 +102,7 @@ def test_visits_to_a_real_host_are_spaced_out(waits_s, monkeypatch):
     assert not waits_s
     monkeypatch.setattr(runner.Inventory, "simulated", False)
     gpupeer.host_bandwidth()
-    assert waits_s == pytest.approx([0.09, 0.09])
+    assert waits_s == pytest.approx([0.03] * 6)
 
 
 def test_no_time_is_spent_waiting_for_a_visit_that_would_come_too_late(
@@ -87,10 +110,10 @@ def test_no_time_is_spent_waiting_for_a_visit_that_would_come_too_late(
 ):
     monkeypatch.setattr(steadiness, "WATCH_S", 0.35)
     monkeypatch.setattr(runner.Inventory, "simulated", False)
-    visits = slowed(1, 2, 1, 2, 1, 2, 1)
+    visits = slowed(*(1, 2) * 10)
     gpupeer.host_bandwidth()
-    assert visits.count("host") == 4
-    assert waits_s == pytest.approx([0.09] * 3)
+    assert visits.count("host") == 12
+    assert waits_s == pytest.approx([0.03] * 11)
 
 
 def test_a_slow_start_takes_nothing_from_the_time_for_visits(slowed, monkeypatch):
@@ -103,15 +126,15 @@ def test_a_slow_start_takes_nothing_from_the_time_for_visits(slowed, monkeypatch
     monkeypatch.setattr(steadiness, "WATCH_S", 1)
     monkeypatch.setattr(runner.Runner, "start", slow_start)
     monkeypatch.setattr(runner, "clock", SimpleNamespace(now=lambda: frozen_s + 2 * len(started)))
-    visits = slowed(1, 2, 1, 2, 1, 2, 1)
+    visits = slowed(*(1, 2) * 10)
     gpupeer.host_bandwidth()
-    assert visits.count("host") == 7
+    assert visits.count("host") == 21
 
 
 def test_long_copies_are_not_repeated(slowed):
     visits = slowed(1000)
     gpupeer.host_bandwidth()
-    assert (visits.count("host"), visits.count(0)) == (1, 3)
+    assert (visits.count("host"), visits.count(0)) == (1, 7)
 
 
 def test_a_link_within_the_gpus_is_visited_once(slowed):
@@ -130,12 +153,31 @@ def test_a_later_visit_spends_no_pass_on_warming_up(simulate):
     task = catalogue.bandwidth([Transfer(Path("host", 0), 0)], catalogue.Effort())
     costs_s = []
     with runner.open_runner("visits", None, None, False) as opened:
-        later = steadiness.revisit(task, opened.run(steadiness.first_visit(task)), 1)
-        for visit in (later, later.sampled(is_warm=False)):
+        later = steadiness.revisit(task, opened.run(steadiness.first_visit(task)))
+        for visit in (later, later.sampled(earlier_samples=0)):
             before_s = opened.virtual_clock_s
-            assert len(opened.run(visit).samples) == 3
+            assert len(opened.run(visit).samples) == 1
             costs_s.append(opened.virtual_clock_s - before_s)
-    assert costs_s[0] / costs_s[1] == pytest.approx(3 / 4, rel=0.02)
+    assert costs_s[0] / costs_s[1] == pytest.approx(1 / 2, rel=0.02)
+
+
+def test_a_size_that_a_stall_kept_small_is_found_again(simulate, monkeypatch):
+    simulate("single")
+    expected = gpupeer.host_bandwidth()
+    run, stalls = runner.Runner.run, [1000]
+
+    def stalled(self, task):
+        if not stalls:
+            return run(self, task)
+        small = run(self, task.sampled(max_size=task.sampling.min_size))
+        samples = (small.samples[0]._replace(elapsed_us=stalls.pop()),)
+        return small._replace(task=task, samples=samples)
+
+    monkeypatch.setattr(runner.Runner, "run", stalled)
+    monkeypatch.setattr(steadiness, "WATCH_S", 1000)
+    rates = gpupeer.host_bandwidth()
+    assert rates.sizes.tolist() == expected.sizes.tolist()
+    assert rates[:, 0].tolist() == pytest.approx(expected[:, 0].tolist())
 
 
 def test_a_proof_of_a_host_link_has_no_samples_to_add_to(simulate):

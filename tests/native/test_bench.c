@@ -68,11 +68,40 @@ TEST(a_warm_experiment_keeps_every_pass_as_a_sample_of_the_full_size)
     gp_sampling sampling = QUICK;
     sampling.max_span_bytes = 4 * MIB;
     sampling.max_repeats = 4;
-    sampling.is_warm = true;
+    sampling.earlier_samples = 1;
     gp_transfer transfer = copy_of(GP_HOST, 0);
     CHECK(run(bench, &transfer, 1, sampling) == GP_OK && ran_at(link_gbps(GP_HOST, 0)));
     CHECK(last_result.gated && last_result.sample_count == 3 && last_result.repeats == 4);
     CHECK(run_one(bench, transfer) == GP_CORRUPT);
+    close_bench(bench);
+}
+
+static const gp_runtime *simulator;
+static uint64_t turns_taken; /* a bit for each */
+
+static int note_turn(const void *buffer, size_t size_bytes, uint64_t seed, unsigned turn, bool bulk,
+                     gp_mismatch *result, gp_stream stream)
+{
+    turns_taken |= UINT64_C(1) << turn;
+    return simulator->launch_chase(buffer, size_bytes, seed, turn, bulk, result, stream);
+}
+
+TEST(loads_that_are_sampled_one_at_a_time_each_come_from_another_multiprocessor)
+{
+    static gp_runtime table;
+    start_node(sound_device());
+    simulator = gp_cuda;
+    table = *simulator;
+    table.launch_chase = note_turn;
+    gp_cuda = &table;
+    gp_bench *bench = open_bench();
+    gp_transfer loads = copy_of(GP_HOST, 0);
+    loads.engine = GP_ENGINE_LOAD;
+    gp_sampling sampling = QUICK;
+    sampling.min_samples = sampling.max_samples = 1;
+    for (sampling.earlier_samples = 1; sampling.earlier_samples <= 5; sampling.earlier_samples++)
+        CHECK(run(bench, &loads, 1, sampling) == GP_OK);
+    CHECK(__builtin_popcountll(turns_taken) == 5);
     close_bench(bench);
 }
 

@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser, command: str) -> None:
     add("-p", "--testcasePrefixes", metavar="PREFIX", help="tests to run, by prefix", **many)
     add("-b", "--bufferSize", type=_count, metavar="MIB", help="size of a copy (default: adapts)")
     add("-i", "--testSamples", type=_count, metavar="N", help="samples (default: adapts)")
-    add("-m", "--useMean", action="store_true", help="report the samples' mean, not their median")
+    add("-m", "--useMean", action="store_true", help="report the samples' plain mean")
     add("-s", "--skipVerification", action="store_true", help="accepted; data is always checked")
     add("-d", "--disableAffinity", action="store_true", help="put host buffers on any NUMA node")
     add("-v", "--verbose", action="store_true", help="add samples, minimum, maximum and average")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpupeer._base.errors import BadValueError
@@ -109,4 +110,4 @@ def _plan(
         sampling = sampling._replace(extra_passes=passes - 1, target_us=TWO_WAY_SAMPLE_US)
     if options.loop_count:
         sampling = sampling._replace(max_repeats=min(options.loop_count, sampling.max_repeats))
-    return Experiment(plan.transfers, sampling)
+    return replace(plan, sampling=sampling)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpupeer._measure.experiments import LOAD_STRIDE_BYTES, Experiment, Mover, Sampling, Transfer
@@ -111,13 +112,16 @@ def contending(
 
 def bandwidth(transfers: Iterable[Transfer | Failure], effort: Effort) -> Experiment | Failure:
     planned = _experiment(transfers, Sampling(max_repeats=1 if effort.size is None else 64), effort)
-    if isinstance(planned, Experiment) and any(
+    if isinstance(planned, Failure):
+        return planned
+    planned = replace(planned, is_rate=True)
+    if any(
         each.path.is_local or each.path.route == "staged" or each.pageable
         for each in planned.transfers
     ):
         # None of these is one copy engine's work from start to end, so a lead-in gains nothing.
         return planned.sampled(target_us=LONG_SAMPLE_US, lead_in=0)
-    if isinstance(planned, Experiment) and planned.paths[0].is_host_link and planned.paths[1:]:
+    if planned.paths[0].is_host_link and planned.paths[1:]:
         return planned.sampled(target_us=CONTENDED_HOST_SAMPLE_US)
     return planned
 

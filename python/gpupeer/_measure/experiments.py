@@ -64,7 +64,7 @@ class Sampling(NamedTuple):
     prove: bool = False
     any_numa_node: bool = False
     extra_passes: int = 0
-    is_warm: bool = False
+    earlier_samples: int = 0
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,7 @@ class Experiment(Task):
     transfers: tuple[Transfer, ...]
     sampling: Sampling
     shift: int = 0  # if set, it always runs with the others of that shift: each GPU to the Nth next
+    is_rate: bool = False
 
     method = "run"
 

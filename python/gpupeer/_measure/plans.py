@@ -8,12 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gpupeer._base.text import format_bytes
-from gpupeer._measure import catalogue
+from gpupeer._measure import catalogue, steadiness
 from gpupeer._measure.catalogue import Effort, Method
 from gpupeer._measure.experiments import LOAD_STRIDE_BYTES, Experiment
 from gpupeer._measure.probes import Gemm
 from gpupeer._measure.runner import Inventory
-from gpupeer._measure.steadiness import median_and_spread
 from gpupeer._measure.tasks import Outcome, Sample, Task
 from gpupeer._model import measure as kinds
 from gpupeer._model.failure import Failure
@@ -137,16 +136,16 @@ def _effort(measure: Measure) -> Effort:
 
 
 def cell_of(outcome: Outcome, formula: Formula, *, mean: bool = False) -> Cell:
-    """The median of the samples' figures and their spread, or why there is no figure."""
+    """The samples' figure and their spread, or why there is no figure."""
     paths = outcome.task.paths if outcome.task else ()
     if failure := outcome.failure:
         which = f"{outcome.culprits[0][0]}: " if outcome.culprits and len(paths) > 1 else ""
         return Cell(failure.status, size=outcome.size, detail=which + failure.detail)
     values = [formula(outcome, sample) for sample in outcome.samples]
-    median, spread = median_and_spread(values)
+    _, spread = steadiness.median_and_spread(values)
     return Cell(
         "staged" if any(path.route == "staged" for path in paths) else "ok",
-        sum(values) / len(values) if mean else median,
+        sum(values) / len(values) if mean else steadiness.figure(outcome.task, values),
         spread if len(values) > 1 else math.nan,
         outcome.size,
         len(values),

@@ -236,7 +236,7 @@ class Runner:
         outcomes: dict[Task, Outcome] = {}
         begun = math.inf
         for task in self.progress.over(tasks):
-            outcomes[task] = outcome = self.run(steadiness.first_visit(task))
+            outcomes[task] = outcome = self.run(steadiness.first_visit(task))._replace(task=task)
             begun = min(begun, clock.now())  # not before, as starting a GPU samples nothing
             if outcome.failure and outcome.failure.kind == "no-library":
                 raise MissingLibraryError(outcome.failure.detail)
@@ -280,7 +280,7 @@ class Runner:
         """In rounds, so that each cell's visits are spread over the whole time."""
         due = begun
         for visits in range(1, steadiness.MOST_VISITS):
-            again = {task: steadiness.revisit(task, outcomes[task], visits) for task in outcomes}
+            again = {task: steadiness.revisit(task, outcomes[task]) for task in outcomes}
             if not any(again.values()) or self.remaining_s < self.spent_s:
                 return
             end = begun + steadiness.WATCH_S if visits >= steadiness.FEWEST_VISITS else math.inf

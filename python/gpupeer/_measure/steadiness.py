@@ -1,11 +1,12 @@
-"""How well a cell's samples agree, and how to add to those that do not.
+"""How well a cell's samples agree, how to add to those that do not, and what figure they make.
 
-Others' use of the host's memory comes in spells that outlast one visit to a cell. Samples taken at
-once all meet the same spell, so a host link's are spread over time.
+Others' use of the host's memory comes in spells, from tens of milliseconds to seconds. Samples
+taken at once all meet the same spell, so a host link's are taken one at a time, in visits.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TypeGuard
 
@@ -13,8 +14,8 @@ from gpupeer._measure.experiments import Experiment
 from gpupeer._measure.tasks import Outcome, Task
 
 STEADY_SPREAD = 0.01
-FEWEST_VISITS, MOST_VISITS = 3, 7
-VISITS_APART_S = 0.09
+FEWEST_VISITS, MOST_VISITS = 7, 21
+VISITS_APART_S = 0.03
 WATCH_S = 0.55  # about as long as one of nvbandwidth's tests sees of the host
 LONG_ENOUGH_US = 100_000  # copies this long average over spells by themselves
 
@@ -26,39 +27,55 @@ def median_and_spread(values: Sequence[float]) -> tuple[float, float]:
     return median, (high - low) / median if median else 0
 
 
+def figure(task: Task | None, values: Sequence[float]) -> float:
+    """The median, or the mean of a rate that was sampled over time.
+
+    A long copy averages the rates in and between spells, where a median would jump to one of them.
+    The two extremes count as their neighbours, so that one stall moves nothing.
+    """
+    if not (_is_revisited(task) and task.is_rate and len(values) >= FEWEST_VISITS):
+        return median_and_spread(values)[0]
+    inner = sorted(values)[1:-1]
+    return (inner[0] + math.fsum(inner) + inner[-1]) / len(values)
+
+
 def first_visit(task: Task) -> Task:
-    """Kept short if others will follow, or one moment would outvote them."""
-    return task.sampled(max_samples=task.sampling.min_samples) if _is_revisited(task) else task
+    return task.sampled(min_samples=1, max_samples=1) if _is_revisited(task) else task
 
 
-def revisit(task: Task, so_far: Outcome, visits: int) -> Experiment | None:
-    """More samples of the same size, for a host link's figure that is not yet known well."""
+def revisit(task: Task, so_far: Outcome) -> Task | None:
+    """One more sample, for a host link's figure that is not yet known well."""
     times_us = [sample.elapsed_us for sample in so_far.samples]
     if so_far.failure or not _is_revisited(task) or sum(times_us) >= LONG_ENOUGH_US:
         return None
+    # The first sample ended the size's growth. If it had stalled, the size is too small.
+    if len(times_us) == 2 and times_us[0] > 2 * times_us[1]:
+        return first_visit(task)
     # Samples inside one spell agree closely, so only several visits can show that a link is steady.
     _, spread = median_and_spread(times_us)
-    if visits >= FEWEST_VISITS and spread <= STEADY_SPREAD:
+    if len(times_us) >= FEWEST_VISITS and spread <= STEADY_SPREAD:
         return None
     return task.sampled(
         min_size=so_far.size,
         max_size=so_far.size,
         max_repeats=so_far.repeats,
-        max_samples=task.sampling.min_samples,
-        is_warm=True,
+        min_samples=1,
+        max_samples=1,
+        earlier_samples=len(times_us),
     )
 
 
 def pooled(earlier: Outcome, later: Outcome) -> Outcome:
-    """A fault stands, and any other failure costs only the later samples."""
-    if later.failure and later.failure.is_fault:
+    """A fault stands, as does a larger size. Any other failure costs only the later sample."""
+    has_grown = later.size * later.repeats > earlier.size * earlier.repeats
+    if later.failure.is_fault if later.failure else has_grown:
         return later._replace(task=earlier.task)
     if later.failure or (later.size, later.repeats) != (earlier.size, earlier.repeats):
         return earlier
     return earlier._replace(samples=earlier.samples + later.samples)
 
 
-def _is_revisited(task: Task) -> TypeGuard[Experiment]:
+def _is_revisited(task: Task | None) -> TypeGuard[Experiment]:
     """A host link's timed experiment, unless the user fixed its number of samples."""
     return (
         isinstance(task, Experiment)
