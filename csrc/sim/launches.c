@@ -160,31 +160,34 @@ static bool can_copy(gp_stream stream, const void *to, const void *from, size_t 
            sim_can_touch(stream, from, size_bytes, VECTOR_BYTES);
 }
 
-static int copy_by_kernel(int engine, void *to, const void *from, size_t size_bytes,
+static int copy_by_kernel(sim_op_kind kind, void *to, const void *from, size_t size_bytes,
                           unsigned sharers, gp_stream stream)
 {
+    int engine = kind == SIM_BULK_COPY ? GP_SIM_TMA : GP_SIM_KERNEL;
     SIM_TRY(sim_begin_launch(stream, engine == GP_SIM_TMA));
     if (!can_copy(stream, to, from, size_bytes))
         return GP_CUDA_SUCCESS;
     sim_route route = route_between(stream->device, from, to, engine);
-    sim_op op = {.kind = engine == GP_SIM_TMA ? SIM_BULK_COPY : SIM_KERNEL_COPY,
-                 .to = to,
-                 .from = from,
-                 .size_bytes = size_bytes,
-                 .number = sharers};
+    sim_op op = {.kind = kind, .to = to, .from = from, .size_bytes = size_bytes, .number = sharers};
     return sim_submit_transfer(stream, sim_with_cost(op, &route, stream->device), &route);
 }
 
 int sim_launch_copy(void *to, const void *from, size_t size_bytes, unsigned sharers,
                     gp_stream stream)
 {
-    return copy_by_kernel(GP_SIM_KERNEL, to, from, size_bytes, sharers, stream);
+    return copy_by_kernel(SIM_KERNEL_COPY, to, from, size_bytes, sharers, stream);
+}
+
+int sim_launch_copy_scattered(void *to, const void *from, size_t size_bytes, unsigned sharers,
+                              gp_stream stream)
+{
+    return copy_by_kernel(SIM_SCATTERED_COPY, to, from, size_bytes, sharers, stream);
 }
 
 int sim_launch_copy_bulk(void *to, const void *from, size_t size_bytes, unsigned sharers,
                          gp_stream stream)
 {
-    return copy_by_kernel(GP_SIM_TMA, to, from, size_bytes, sharers, stream);
+    return copy_by_kernel(SIM_BULK_COPY, to, from, size_bytes, sharers, stream);
 }
 
 int sim_launch_copy_two(void *to, const void *from, void *other_to, const void *other_from,

@@ -93,6 +93,8 @@ static int submit(void *stream, const sim_op *op)
         return copy(stream, op);
     case SIM_KERNEL_COPY:
         return real->launch_copy(op->to, op->from, op->size_bytes, op->number, stream);
+    case SIM_SCATTERED_COPY:
+        return real->launch_copy_scattered(op->to, op->from, op->size_bytes, op->number, stream);
     case SIM_BULK_COPY:
         return real->launch_copy_bulk(op->to, op->from, op->size_bytes, op->number, stream);
     case SIM_TWO_COPIES:

@@ -56,6 +56,18 @@ gp_sim_fault fault_on(gp_sim_fault_kind kind, int source, int destination)
                           .length = SIZE_MAX};
 }
 
+const gp_runtime *simulator;
+
+gp_runtime *start_watched_node(gp_sim_device device)
+{
+    static gp_runtime table;
+    start_node(device);
+    simulator = gp_cuda;
+    table = *simulator;
+    gp_cuda = &table;
+    return &table;
+}
+
 gp_sim_counters counters(void)
 {
     gp_sim_counters now;

@@ -21,6 +21,10 @@ void start_node(gp_sim_device device);
 double link_gbps(int source, int destination); /* each direction has its own */
 gp_sim_fault fault_on(gp_sim_fault_kind kind, int source, int destination);
 
+/* Starts a node behind a table whose calls a test can replace, and pass on to `simulator`. */
+gp_runtime *start_watched_node(gp_sim_device device);
+extern const gp_runtime *simulator;
+
 gp_sim_counters counters(void);
 bool nothing_is_live(void);
 gp_context current_context(void);

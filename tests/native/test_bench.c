@@ -76,7 +76,6 @@ TEST(a_warm_experiment_keeps_every_pass_as_a_sample_of_the_full_size)
     close_bench(bench);
 }
 
-static const gp_runtime *simulator;
 static uint64_t turns_taken; /* a bit for each */
 
 static int note_turn(const void *buffer, size_t size_bytes, uint64_t seed, unsigned turn, bool bulk,
@@ -88,12 +87,8 @@ static int note_turn(const void *buffer, size_t size_bytes, uint64_t seed, unsig
 
 TEST(loads_that_are_sampled_one_at_a_time_each_come_from_another_multiprocessor)
 {
-    static gp_runtime table;
-    start_node(sound_device());
-    simulator = gp_cuda;
-    table = *simulator;
-    table.launch_chase = note_turn;
-    gp_cuda = &table;
+    gp_runtime *table = start_watched_node(sound_device());
+    table->launch_chase = note_turn;
     gp_bench *bench = open_bench();
     gp_transfer loads = copy_of(GP_HOST, 0);
     loads.engine = GP_ENGINE_LOAD;
@@ -102,6 +97,29 @@ TEST(loads_that_are_sampled_one_at_a_time_each_come_from_another_multiprocessor)
     for (sampling.earlier_samples = 1; sampling.earlier_samples <= 5; sampling.earlier_samples++)
         CHECK(run(bench, &loads, 1, sampling) == GP_OK);
     CHECK(__builtin_popcountll(turns_taken) == 5);
+    close_bench(bench);
+}
+
+static int scattered_copies;
+
+static int note_scattered(void *to, const void *from, size_t size_bytes, unsigned sharers,
+                          gp_stream stream)
+{
+    scattered_copies++;
+    return simulator->launch_copy_scattered(to, from, size_bytes, sharers, stream);
+}
+
+TEST(a_kernel_is_scattered_only_if_asked)
+{
+    gp_runtime *table = start_watched_node(sound_device());
+    table->launch_copy_scattered = note_scattered;
+    gp_bench *bench = open_bench();
+    gp_transfer transfer = copy_of(0, GP_HOST);
+    transfer.engine = GP_ENGINE_KERNEL;
+    gp_sampling sampling = QUICK;
+    CHECK(run(bench, &transfer, 1, sampling) == GP_OK && scattered_copies == 0);
+    sampling.scatters = true;
+    CHECK(run(bench, &transfer, 1, sampling) == GP_OK && scattered_copies == 1 + 3);
     close_bench(bench);
 }
 
@@ -149,7 +167,6 @@ TEST(a_handshake_fails_in_the_direction_whose_writes_are_invisible)
     close_bench(bench);
 }
 
-static const gp_runtime *simulator;
 static int gates, gates_to_miss;
 
 /* A host so slow that the gate expires before anything is queued behind it. */
@@ -161,12 +178,7 @@ static int launch_gate_and_dawdle(gp_gate *gate, uint64_t limit_ns, gp_stream st
 
 static gp_bench *open_bench_that_counts_gates(gp_sim_device device)
 {
-    static gp_runtime table;
-    start_node(device);
-    simulator = gp_cuda;
-    table = *simulator;
-    table.launch_gate = launch_gate_and_dawdle;
-    gp_cuda = &table;
+    start_watched_node(device)->launch_gate = launch_gate_and_dawdle;
     return open_bench();
 }
 

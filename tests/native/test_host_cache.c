@@ -1,7 +1,6 @@
 /* A timed copy must meet the host's memory, and not a CPU's cache of it. */
 #include "fixtures.h"
 
-static const gp_runtime *simulator;
 static struct {
     const void *buffer;
     size_t size_bytes;
@@ -44,15 +43,11 @@ static int launch_copy(void *to, const void *from, size_t size_bytes, unsigned s
 
 TEST(a_host_buffer_is_evicted_before_every_timed_copy_in_either_direction)
 {
-    static gp_runtime table;
-    start_node(sound_device());
-    simulator = gp_cuda;
-    table = *simulator;
-    table.launch_fill = fill_into_cache;
-    table.host_evict = evict;
-    table.copy = copy;
-    table.launch_copy = launch_copy;
-    gp_cuda = &table;
+    gp_runtime *table = start_watched_node(sound_device());
+    table->launch_fill = fill_into_cache;
+    table->host_evict = evict;
+    table->copy = copy;
+    table->launch_copy = launch_copy;
     gp_bench *bench = open_bench();
 
     gp_transfer transfers[] = {copy_of(GP_HOST, 0), copy_of(0, GP_HOST)};

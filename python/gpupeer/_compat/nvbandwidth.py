@@ -24,7 +24,8 @@ LOCAL_SAMPLE_US = 20_000
 # In nvbandwidth's two-way kernel each thread moves its own 16 bytes this many times over, which the
 # host serves 5-10% faster than one pass through a buffer. The same test needs the same traffic.
 TWO_WAY_PASSES, MOST_PASSES, TWO_WAY_SAMPLE_US = 16, 64, 2500
-# On a busy host, a kernel's copy to it reads a few percent higher at 32 MiB than at 128 or 512.
+# Its one-way kernel loops for so long that the warps can drift apart, and a busy host takes writes
+# to many pages at once more slowly. Warps scattered over 128 MiB, but not over 32, do the same.
 KERNEL_TO_HOST_SAMPLE_US = 4000
 
 
@@ -104,7 +105,7 @@ def _plan(
     if plan.paths[0].is_local:
         sampling = sampling._replace(target_us=LOCAL_SAMPLE_US)
     if [(each.engine, each.path.destination) for each in plan.transfers] == [("kernel", "host")]:
-        sampling = sampling._replace(target_us=KERNEL_TO_HOST_SAMPLE_US)
+        sampling = sampling._replace(scatters=True, target_us=KERNEL_TO_HOST_SAMPLE_US)
     if any(each.shares_kernel for each in plan.transfers):
         passes = min(options.loop_count or TWO_WAY_PASSES, MOST_PASSES)
         sampling = sampling._replace(extra_passes=passes - 1, target_us=TWO_WAY_SAMPLE_US)
