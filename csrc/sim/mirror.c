@@ -75,8 +75,21 @@ static int copy_zeros(void *stream, char *to, size_t size_bytes)
 
 static int copy(void *stream, const sim_op *op)
 {
-    return op->from ? sim.mirrored->copy(op->to, op->from, op->size_bytes, stream)
-                    : copy_zeros(stream, op->to, op->size_bytes);
+    const gp_runtime *real = sim.mirrored;
+    switch (op->kind) {
+    case SIM_KERNEL_COPY:
+        return real->launch_copy(op->to, op->from, op->size_bytes, op->number, stream);
+    case SIM_SCATTERED_COPY:
+        return real->launch_copy_scattered(op->to, op->from, op->size_bytes, op->number, stream);
+    case SIM_BULK_COPY:
+        return real->launch_copy_bulk(op->to, op->from, op->size_bytes, op->number, stream);
+    case SIM_TWO_COPIES:
+        return real->launch_copy_two(op->to, op->from, op->other_to, op->other_from, op->size_bytes,
+                                     op->number, stream);
+    default:
+        return op->from ? real->copy(op->to, op->from, op->size_bytes, stream)
+                        : copy_zeros(stream, op->to, op->size_bytes);
+    }
 }
 
 static int check_memory(void *stream, const sim_op *op)
@@ -90,16 +103,11 @@ static int submit(void *stream, const sim_op *op)
     const gp_runtime *real = sim.mirrored;
     switch (op->kind) {
     case SIM_COPY:
-        return copy(stream, op);
     case SIM_KERNEL_COPY:
-        return real->launch_copy(op->to, op->from, op->size_bytes, op->number, stream);
     case SIM_SCATTERED_COPY:
-        return real->launch_copy_scattered(op->to, op->from, op->size_bytes, op->number, stream);
     case SIM_BULK_COPY:
-        return real->launch_copy_bulk(op->to, op->from, op->size_bytes, op->number, stream);
     case SIM_TWO_COPIES:
-        return real->launch_copy_two(op->to, op->from, op->other_to, op->other_from, op->size_bytes,
-                                     op->number, stream);
+        return copy(stream, op);
     case SIM_FILL:
         return real->launch_fill(op->to, op->size_bytes, op->seed, op->mask, stream);
     case SIM_CHECK:
