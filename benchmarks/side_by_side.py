@@ -4,7 +4,8 @@
 
 Prints the tables of docs/benchmarks.md. CV is the standard deviation over the mean. A row misses
 "median" if ours is neither within 5% of NVIDIA's nor inside its range, and "CV" if ours is over 3%
-and over 1.5 times NVIDIA's.
+and over 1.5 times NVIDIA's. On one GPU, a last table shows how often nvbandwidth misses those
+limits against itself.
 """
 
 from __future__ import annotations
@@ -56,6 +57,10 @@ def agreement_row(table: Table, label: str, ours: list[float], theirs: list[floa
     table.add(label, spread(ours), spread(theirs), *percentages, missed)
 
 
+def new_agreement_table(ours: str) -> Table:
+    return Table("GB/s, ns or µs", ours, "NVIDIA's", "Difference", "CV", "NVIDIA's CV", "Misses")
+
+
 def time_table(runs: Runs) -> Table:
     table = Table("Whole process", "gpupeer, s", "NVIDIA's, s", "Ratio")
     for label, ours, theirs in (
@@ -68,9 +73,7 @@ def time_table(runs: Runs) -> Table:
 
 
 def agreement_table(runs: Runs) -> Table:
-    table = Table(
-        "GB/s, ns or µs", "gpupeer", "NVIDIA's", "Difference", "Our CV", "Their CV", "Misses"
-    )
+    table = new_agreement_table("gpupeer")
     ours, theirs = figures_by_test(runs["our nvbandwidth"]), figures_by_test(runs["nvbandwidth"])
     if ours.keys() != theirs.keys():
         raise SystemExit(f"the two ran different tests: {sorted(ours.keys() ^ theirs.keys())}")
@@ -85,6 +88,16 @@ def agreement_table(runs: Runs) -> Table:
     for at, (label, reference) in enumerate(references.items()):
         printed = [float(run.output.split()[at]) for run in runs["functions"]]
         agreement_row(table, label, printed, reference)
+    return table
+
+
+def control_table(runs: Runs) -> Table:
+    """nvbandwidth against itself: on one GPU, a test of `all` repeats a test of one `device`."""
+    table = new_agreement_table("NVIDIA's twin test")
+    figures = figures_by_test(runs["nvbandwidth"])
+    twins = {name: name.replace("all", "device") for name in figures if "all" in name}
+    for name, twin in (twins | {twin: name for name, twin in twins.items()}).items():
+        agreement_row(table, name, figures[twin], figures[name])
     return table
 
 
@@ -128,6 +141,8 @@ def main() -> None:
         kernel_table(arguments.rounds),
     ]
     node = json.loads(runs["nvbandwidth"][0].output)["nvbandwidth"]
+    if len(node["GPU Device list"]) == 1:
+        tables.append(control_table(runs))
     print(*node["GPU Device list"], f"driver {node['Driver Version']}", sep=", ")
     print(f"Median (least-most) of {arguments.rounds} alternating runs\n")
     print(*tables, sep="\n\n")
