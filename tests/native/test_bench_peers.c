@@ -62,11 +62,7 @@ static int refuse_to_say(int *mapped, const void *memory)
 
 TEST(a_bench_alone_in_its_process_stages_without_asking_about_pointers)
 {
-    start_node(sound_device());
-    const gp_runtime *whole = gp_cuda;
-    gp_runtime refusing = *whole;
-    refusing.is_mapped = refuse_to_say;
-    gp_cuda = &refusing;
+    start_watched_node(sound_device())->is_mapped = refuse_to_say;
     gp_bench *bench;
     CHECK(gp_bench_open(&bench, true, &(gp_error){0}) == GP_OK);
     gp_transfer transfer = copy_of(0, 1);
@@ -74,5 +70,4 @@ TEST(a_bench_alone_in_its_process_stages_without_asking_about_pointers)
     transfer.staged = true;
     CHECK(run_one(bench, transfer) == GP_OK && counters().peer_mappings == 0);
     close_bench(bench);
-    gp_cuda = whole;
 }
