@@ -67,10 +67,11 @@ def revisit(task: Task, so_far: Outcome) -> Task | None:
 
 def pooled(earlier: Outcome, later: Outcome) -> Outcome:
     """A fault stands, as does a larger size. Any other failure costs only the later sample."""
-    has_grown = later.size * later.repeats > earlier.size * earlier.repeats
-    if later.failure.is_fault if later.failure else has_grown:
+    if later.failure:
+        return later._replace(task=earlier.task) if later.failure.is_fault else earlier
+    if later.size * later.repeats > earlier.size * earlier.repeats:
         return later._replace(task=earlier.task)
-    if later.failure or (later.size, later.repeats) != (earlier.size, earlier.repeats):
+    if (later.size, later.repeats) != (earlier.size, earlier.repeats):
         return earlier
     return earlier._replace(samples=earlier.samples + later.samples)
 
